@@ -196,7 +196,7 @@ def library():
     measure("20,000 × 4,200, PLS 1-20, 1,000 chains", x, y, SNV_FIRST, COMPONENTS, calls=1)
     # scikit-learn's SVD of this matrix takes about a minute on 16 cores.
     measure(
-        "20,000 × 4,200, ridge, 10 alphas, 4 chains", x, y, SNV_FIRST[::250], (), ALPHAS, calls=1
+        "20,000 × 4,200, ridge, 10 alphas, 4 chains", x, y, SNV_FIRST[::250], (), ALPHAS, calls=2
     )
 
 

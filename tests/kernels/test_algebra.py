@@ -43,23 +43,29 @@ def test_products_read_slices_and_transposes_in_place(backend, rows, inner, colu
             assert_allclose(to_host(whole), expected, atol=1e-13)
 
 
-@pytest.mark.parametrize("size", [1, 9, 64, 65, 200])
-def test_inverse_factors_and_a_matrix_without_one(backend, size):
+@pytest.mark.parametrize("size", [1, 9, 17, 64, 65, 200])
+@pytest.mark.parametrize("stable", [False, True])
+def test_inverse_factors_and_a_matrix_without_one(backend, size, stable):
     x = np.random.default_rng(size).normal(size=(3, size, 2 * size))
     squares = x @ x.swapaxes(1, 2)
     squares[1, -1, -1] = -1
-    found = to_host(linalg.inverse_factors(arrays(backend).asarray(squares.copy()), backend))
+    found = to_host(
+        linalg.inverse_factors(arrays(backend).asarray(squares.copy()), backend, stable)
+    )
     assert np.isnan(found[1]).any()
     assert_allclose(found[::2], np.linalg.inv(np.linalg.cholesky(squares[::2])), atol=1e-12)
 
 
 def test_factors_by_panels_and_long_products_in_pieces(backend, monkeypatch):
     monkeypatch.setattr(linalg_gpu, "_LEAST_WORK", 0)
-    x, xp = np.random.default_rng(0).normal(size=(1, 650, 700)), arrays(backend)
+    x, xp = np.random.default_rng(0).normal(size=(2, 650, 700)), arrays(backend)
     square = x @ x.swapaxes(1, 2)
-    found = to_host(linalg.inverse_factors(xp.asarray(square.copy()), backend))
-    assert_allclose(found, np.linalg.inv(np.linalg.cholesky(square)), atol=1e-11)
+    monkeypatch.setattr(linalg, "_MUCH_WORK", 0)
+    for rows in (xp.asarray(x), xp.asarray(x.swapaxes(1, 2).copy()).swapaxes(1, 2)):
+        assert_allclose(to_host(linalg.squared(rows)), square, atol=1e-10)
     monkeypatch.setattr(linalg, "_LARGE", 0)
+    found = to_host(linalg.penalised_factors(xp.asarray(square), xp.zeros((2, 1)), backend))
+    assert_allclose(found, np.linalg.inv(np.linalg.cholesky(square)), atol=1e-11)
     solved = linalg.solve(xp.asarray(found), xp.asarray(square[:, :3].copy()))
     assert_allclose(to_host(solved)[0], np.eye(650)[:3], atol=1e-10)
     rows = xp.asarray(x.reshape(-1, 7))

@@ -1,8 +1,10 @@
 """Scores against scikit-learn and a published table, on every route."""
 
 from functools import cache, partial
+from unittest.mock import Mock
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import r2_score
@@ -10,6 +12,7 @@ from sklearn.model_selection import KFold, LeaveOneOut, ShuffleSplit, TimeSeries
 
 import foldwalk
 from foldwalk.engine import devices
+from foldwalk.screening.heads import ridge
 from foldwalk.screening.operators.corrections import Snv
 from foldwalk.screening.routes import moments, scaled
 from tests.support import pipelines
@@ -201,6 +204,30 @@ def test_spectra_beyond_the_budget_are_not_multiplied_for_each_window(cpu_screen
     monkeypatch.setattr(moments, "errors", lambda *own: passes.append(own[2]) or errors(*own))
     cpu_screen(x, y, chains=["none"], ridge=[0.01, 0.1, 1], splits=TimeSeriesSplit(8))
     assert passes.count(False) == 1
+
+
+def test_alphas_beyond_the_budget_share_one_scatter(cpu_screen, monkeypatch):
+    (x, y), alphas, formed = (
+        mixtures(300, 100),
+        np.logspace(-3, 2, 6),
+        Mock(wraps=moments.of_training),
+    )
+    monkeypatch.setattr(devices, "budget", lambda *_: 2**20)
+    monkeypatch.setattr(moments, "of_training", formed)
+    result = cpu_screen(x, y, chains=["none"], ridge=alphas, route="direct", splits=KFold(2))
+    expected = pipelines.rmse(x, y, "none", KFold(2).split(x), (), alphas)
+    assert_allclose(result.rmse[:, 0], expected, rtol=1e-8)
+    assert formed.call_count <= 2 * 2  # each window, for the scores and for the winner
+
+
+def test_only_the_alphas_that_are_lost_in_rounding_take_the_slow_way(screen, monkeypatch):
+    (x, y), alphas, slowly = mixtures(60, 8), [1e-16, 0.1, 1], Mock(wraps=ridge._window_by_window)
+    x = np.c_[x, x]
+    monkeypatch.setattr(ridge, "_window_by_window", slowly)
+    result = screen(x, y, chains=["none"], ridge=alphas, route="direct", splits=KFold(3))
+    expected = pipelines.rmse(pd.DataFrame(x), y, "none", KFold(3).split(x), (), alphas)
+    assert_allclose(result.rmse[:, 0], expected, rtol=1e-8)
+    assert {tuple(call.args[3].tolist()) for call in slowly.call_args_list} == {(1e-16,)}
 
 
 @not_emulated

@@ -11,11 +11,17 @@ from foldwalk_kernels.runtime import Array, Backend, arrays, check_layout, cuda
 
 EPSILON = float(np.finfo(np.float64).eps)
 _PIECE, _LONG = 1024, 16_384
-_STRIP, _LARGE = 256, 2**26
+_STRIP, _LARGE, _MUCH_WORK = 256, 2**26, 2**33
 
 
 def transposed(stack: Array) -> Array:
     return stack.swapaxes(-1, -2)
+
+
+def panels(size: int, step: int) -> list[slice]:
+    """Runs of `step` places. A short rest goes with the last."""
+    starts = range(0, max(1, size - step // 2), step)
+    return list(map(slice, starts, [*starts[1:], size]))
 
 
 def _operand(stack: Array) -> tuple[Array, bool, int, int]:
@@ -91,18 +97,33 @@ def product(
     return out
 
 
-def inverse_factors(stack: Array, backend: Backend) -> Array:
+def squared(stack: Array) -> Array:
+    """Each matrix times its transpose. For large ones, half is worked out and then mirrored."""
+    count, size, inner = stack.shape
+    step = _STRIP if size >= 4 * _STRIP else _STRIP // 2
+    if isinstance(stack, np.ndarray) or size <= _STRIP or count * size**2 * inner < _MUCH_WORK:
+        return product(stack, transposed(stack))
+    out = cuda.arrays().empty((count, size, size))
+    for own in panels(size, step):
+        lower = out[:, own, : own.stop]
+        product(stack[:, own], transposed(stack[:, : own.stop]), lower)
+        out[:, : own.start, own] = transposed(lower[..., : own.start])
+    return out
+
+
+def inverse_factors(stack: Array, backend: Backend, stable: bool = False) -> Array:
     """Overwrite each symmetric A with the lower triangular W for which A⁻¹ = WᵀW.
 
-    A matrix that is not positive definite gets NaN, and the others are not affected.
+    A matrix that is not positive definite gets NaN, and the others are not affected. On a GPU,
+    so may one that is nearly singular, unless the slower, `stable` way is asked for.
     """
     check_layout(np.float64, stack=stack)
-    twin("linalg", backend).invert_factors(stack)
+    twin("linalg", backend).invert_factors(stack, stable)
     return stack
 
 
 def penalised_factors(
-    squares: Array, alphas: Array, backend: Backend, by_alpha: bool = False
+    squares: Array, alphas: Array, backend: Backend, by_alpha: bool = False, stable: bool = False
 ) -> Array:
     """`inverse_factors` of (n, m, m) squares plus each of their (n, a) alphas: (n × a, m, m).
 
@@ -111,9 +132,12 @@ def penalised_factors(
     count, size = alphas.size, squares.shape[-1]
     alphas = alphas.T if by_alpha else alphas
     stack = arrays(backend).empty((*alphas.shape, size, size))
-    stack[...] = squares if by_alpha else squares[:, None]
+    given = squares if by_alpha else squares[:, None]
+    # Nothing reads what lies above the diagonal's blocks, so a large stack is spared that half.
+    for own in panels(size, _STRIP if backend == "gpu" and stack.size >= _LARGE else size):
+        stack[..., own, : own.stop] = given[..., own, : own.stop]
     stack.reshape(count, -1)[:, :: size + 1] += alphas.reshape(count, 1)
-    return inverse_factors(stack.reshape(count, size, size), backend)
+    return inverse_factors(stack.reshape(count, size, size), backend, stable)
 
 
 def times_factors(rows: Array, factors: Array, flipped: bool) -> Array:

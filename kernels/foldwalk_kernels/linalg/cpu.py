@@ -27,7 +27,8 @@ def _eliminate(stack: Array) -> None:
             square[row, row] = scale
 
 
-def invert_factors(stack: Array) -> None:
+def invert_factors(stack: Array, stable: bool) -> None:
+    """Both ways are stable."""
     if stack.shape[1] <= _SMALL:
         _eliminate(stack)
         return

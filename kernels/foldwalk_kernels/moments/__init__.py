@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from foldwalk_kernels.linalg import EPSILON, penalised_factors, product, solve, transposed
+from foldwalk_kernels.linalg import EPSILON, penalised_factors, product, solve, squared, transposed
 from foldwalk_kernels.regression.components import Components, extract
 from foldwalk_kernels.runtime import Array, Backend, arrays
 
@@ -50,7 +50,7 @@ def of_rows(rows: Array, backend: Backend, present: Array = None) -> Moments:
     centred = rows - mean
     if present is not None:
         centred *= weights[:, :, None]
-    return Moments(count, mean[:, 0], product(transposed(centred), centred))
+    return Moments(count, mean[:, 0], squared(transposed(centred)))
 
 
 def of_ranges(data: Array, bounds: NDArray[Any], backend: Backend) -> Moments:

@@ -13,6 +13,7 @@ from foldwalk_kernels.linalg import (
     penalised_factors,
     product,
     solve,
+    squared,
     times_factors,
     transposed,
 )
@@ -70,7 +71,7 @@ def _leaving_out(
                 :, first - first % 2 :, first - first % 2 : first + count + (first + count) % 2
             ]
             inner = slice(first % 2, first % 2 + count)
-            corner[:, :count, :count] = product(transposed(even), even)[:, inner, inner]
+            corner[:, :count, :count] = squared(transposed(even))[:, inner, inner]
         else:
             product(columns, transposed(columns), corner[:, :count, :count])
     corners.reshape(systems, windows, -1)[:, :, :: most + 1] += xp.asarray(~present)
@@ -176,6 +177,7 @@ def cross_validate_tall(
     """As `cross_validate`, in the space of the features. `roles` is (m, w, n), on the device.
 
     `scatter` is (m × w, p + t, p + t): that of each window's training rows, with the targets last.
+    The errors of an alpha that does not settle are NaN.
     """
     xp, (matrices, rows, points), windows = arrays(backend), design.shape, roles.shape[1]
     shape = (matrices, windows, alphas.shape[1], len(observed), rows)
@@ -198,8 +200,9 @@ def cross_validate_tall(
         left = (residuals - _mean(residuals, train)) * train
         unmet = product(left.reshape(matrices, -1, rows), design).reshape(unmet.shape)
         unmet -= alphas.reshape(-1, 1, 1) * coefficients
-    doubtful = ~(moved <= allowed).all(axis=2)
-    return _errors(residuals.swapaxes(2, 3), marks == TEST, doubtful, backend)
+    settled = moved <= allowed
+    residuals = xp.where(settled[..., None], residuals, np.nan)
+    return _errors(residuals.swapaxes(2, 3), marks == TEST, ~settled.all(axis=2), backend)
 
 
 def leave_one_out(
@@ -211,7 +214,7 @@ def leave_one_out(
     rows, over 1 − its leverage. Both come from Q of [X; √alpha I], by Cholesky's QR done twice.
     """
     xp, (matrices, rows, points), count = arrays(backend), design.shape, alphas.shape[1]
-    factors = transposed(penalised_factors(product(transposed(design), design), alphas, backend))
+    factors = transposed(penalised_factors(squared(transposed(design)), alphas, backend))
     top = product(design.repeat(count, axis=0), factors)
     square = product(transposed(factors), factors) * alphas.reshape(-1, 1, 1)
     product(transposed(top), top, square, keep=1.0)
@@ -240,8 +243,8 @@ def fit(design: Array, observed: Array, alphas: Array, backend: Backend) -> Arra
     """(a, t, p) coefficients for a centred (n, p) `design` and centred (t, n) `observed`."""
     xp, x = arrays(backend), design[None]
     tall = design.shape[0] > design.shape[1]
-    square = product(transposed(x), x) if tall else product(x, transposed(x))
-    factors = penalised_factors(square, alphas[None], backend)
+    square = squared(transposed(x) if tall else x)
+    factors = penalised_factors(square, alphas[None], backend, stable=True)
     penalty = alphas[:, None, None]
     coefficients = xp.zeros((len(alphas), len(observed), design.shape[1]))
     duals = xp.zeros((len(alphas), *observed.shape))

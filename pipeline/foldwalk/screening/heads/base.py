@@ -67,6 +67,10 @@ class Head(Protocol):
     def values(self, batch: DesignBatch, route: str, params: Params) -> int:
         """How many float64 `errors` holds for the batch, given one chain's parameters."""
 
+    def indivisible(self, batch: DesignBatch, route: str) -> bool:
+        """Whether the parameters share so much work that they are not divided to save memory."""
+        return self.latent
+
     def errors(self, batch: DesignBatch, route: str, params: Params, residuals: bool) -> Errors:
         """Cross-validate the batch. `params` is (its chains, k, 2)."""
 

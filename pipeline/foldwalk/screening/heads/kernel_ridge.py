@@ -14,7 +14,7 @@ from foldwalk.screening.heads.base import Head, Params, Problem
 from foldwalk.screening.heads.ridge import positive
 from foldwalk.screening.routes import gram
 from foldwalk.screening.scoring.batches import DesignBatch
-from foldwalk_kernels.linalg import product, transposed
+from foldwalk_kernels.linalg import product, squared, transposed
 from foldwalk_kernels.regression import Errors, ridge
 from foldwalk_kernels.runtime import Array, Backend, arrays
 
@@ -67,7 +67,7 @@ class KernelRidge(Head):
 
     def errors(self, batch: DesignBatch, route: str, params: Params, residuals: bool) -> Errors:
         group, xp = batch.group, arrays(batch.group.backend)
-        squares, found = gram.squares(batch.designs()), []
+        squares, found = squared(batch.designs()), []
         runs = np.flatnonzero(np.diff(params[0, :, 1])) + 1
         for own in np.split(params, runs, axis=1):
             kernels = ridge.radial(squares, xp.asarray(own[:, 0, 1].copy()), group.backend)

@@ -14,6 +14,7 @@ from foldwalk.screening.routes import gram, moments
 from foldwalk.screening.scoring.batches import DesignBatch
 from foldwalk.settings import value_set
 from foldwalk_kernels import moments as kernel_moments
+from foldwalk_kernels.linalg import squared
 from foldwalk_kernels.regression import TEST, TRAIN, Errors, ridge
 from foldwalk_kernels.runtime import Array, Backend, arrays, to_host
 
@@ -59,6 +60,41 @@ def _leaves_one_out(batch: DesignBatch) -> bool:
     return batch.shape[2] > 1 and group.exhaustive and group.test_rows.max() == 1 and _tall(batch)
 
 
+def _solving_values(batch: DesignBatch, alphas: int) -> int:
+    """How many float64 tall data holds while that many alphas are solved from its scatter."""
+    squares, targets = batch.chains.size * batch.shape[2], batch.shape[3]
+    return (
+        2 * batch.design_values
+        + 4 * squares * targets * alphas * batch.rows
+        + squares * (max(batch.width, batch.points) + targets) ** 2 * (2 + 3 * alphas) // 2
+    )
+
+
+def _alphas_at_once(batch: DesignBatch, alphas: int) -> int:
+    """All, unless the batch is down to one chain, whose factors still exceed the budget."""
+    if batch.chains.size > 1:
+        return alphas
+    room = batch.budget // 16 - 2 * math.prod(batch.shape) * alphas * batch.rows  # residuals
+    fitting = (n for n in range(alphas, 1, -1) if _solving_values(batch, n) <= room)
+    return next(fitting, 1)
+
+
+def _from_scatter(batch: DesignBatch, applied: DesignBatch, alphas: Array) -> Errors:
+    """The rows are multiplied once, however many turns the alphas take."""
+    group, xp, count = batch.group, arrays(batch.group.backend), alphas.shape[1]
+    given = (applied.bases, moments.of_training(applied).scatter, group.centred)
+    roles = xp.asarray(group.roles[applied.windows])
+    turns = [
+        ridge.cross_validate_tall(*given, roles, some, group.backend)
+        for some in xp.array_split(alphas, -(-count // _alphas_at_once(batch, count)), axis=1)
+    ]
+    if len(turns) == 1:
+        return turns[0]
+    squares, sums, doubtful, residuals = zip(*turns, strict=True)
+    squares, sums, residuals = (xp.concatenate(own, axis=1) for own in (squares, sums, residuals))
+    return Errors(squares, sums, xp.stack(doubtful).any(axis=0), residuals)
+
+
 def _direct(batch: DesignBatch, alphas: Array, residuals: bool) -> Errors:
     group, xp, applied = batch.group, arrays(batch.group.backend), batch.applied()
     designs, chains, shape = applied.bases, len(alphas), (-1, alphas.shape[1], batch.rows)
@@ -66,22 +102,20 @@ def _direct(batch: DesignBatch, alphas: Array, residuals: bool) -> Errors:
         tested = xp.asarray(group.test_places[0][batch.windows[0], 0])
         found = ridge.leave_one_out(designs, group.centred, tested, alphas, group.backend)
     elif _tall(batch):
-        scatter, roles = (
-            moments.of_training(applied).scatter,
-            xp.asarray(group.roles[applied.windows]),
-        )
-        found = ridge.cross_validate_tall(
-            designs, scatter, group.centred, roles, alphas, group.backend
-        )
+        found = _from_scatter(batch, applied, alphas)
     else:
         each = map(partial(_window_by_window, batch), designs, applied.windows, alphas)
         return Errors(*map(xp.concatenate, zip(*each, strict=True)))
     found = found._replace(residuals=found.residuals.reshape(shape).copy() if residuals else None)
     for chain in np.flatnonzero(to_host(found.doubtful.reshape(chains, -1).any(axis=1))).tolist():
-        again = _window_by_window(batch, designs[chain], applied.windows[chain], alphas[chain])
-        for whole, own in zip(found, again, strict=True):
-            if whole is not None:
-                whole[chain * len(own) : (chain + 1) * len(own)] = own
+        fits = slice(chain * len(found.sums) // chains, (chain + 1) * len(found.sums) // chains)
+        lost = xp.isnan(found.sums[fits]).any(axis=0) | _leaves_one_out(batch)
+        again = _window_by_window(
+            batch, designs[chain], applied.windows[chain], alphas[chain][lost]
+        )
+        found.doubtful[fits] = False
+        for name in ("squares", "sums", "residuals")[: 2 + residuals]:
+            getattr(found, name)[fits][:, xp.flatnonzero(lost)] = getattr(again, name)
     return found
 
 
@@ -135,10 +169,14 @@ class Ridge(Head):
             return moments.values(batch, size) + windows * factors
         if _leaves_one_out(batch):
             return 2 * factors + size * (3 * batch.design_values + 3 * fits)
-        own = 4 * rows * points + 2 * batch.design_values + 4 * fits * size * rows
+        own, residuals = 4 * rows * points + 2 * batch.design_values, 2 * fits * size * rows
         if _tall(batch):
-            return own + windows * (factors + 2 * factors // size)
-        return own + 2 * size * min(rows, points) ** 2
+            forming = own + 2 * windows * factors // size
+            return max(forming, _solving_values(batch, _alphas_at_once(batch, size))) + residuals
+        return own + 2 * residuals + 2 * size * min(rows, points) ** 2
+
+    def indivisible(self, batch: DesignBatch, route: str) -> bool:
+        return route == "direct" and _tall(batch) and not _leaves_one_out(batch)
 
     def errors(self, batch: DesignBatch, route: str, params: Params, residuals: bool) -> Errors:
         group, alphas = batch.group, arrays(batch.group.backend).asarray(params[..., 0].copy())
@@ -151,7 +189,7 @@ class Ridge(Head):
             return moments.errors(batch, solve, residuals)
         if route == "direct":
             return _direct(batch, alphas, residuals)
-        given = (designs := batch.designs(), gram.squares(designs), group.centred)
+        given = (designs := batch.designs(), squared(designs), group.centred)
         return gram.on_windows(
             batch, partial(ridge.cross_validate, *given, alphas=alphas, backend=group.backend)
         )

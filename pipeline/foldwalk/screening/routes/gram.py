@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from foldwalk.screening.scoring.batches import DesignBatch
-from foldwalk_kernels.linalg import product, transposed
+from foldwalk_kernels.linalg import product, squared
 from foldwalk_kernels.regression import Errors
 from foldwalk_kernels.regression.ridge import FEW_WINDOWS
 from foldwalk_kernels.runtime import Array, arrays
@@ -31,13 +31,9 @@ def ridge_values(batch: DesignBatch, alphas: int) -> int:
     return values(batch) + batch.chains.size * alphas * work
 
 
-def squares(designs: Array) -> Array:
-    return product(designs, transposed(designs))
-
-
 def times_gram(batch: DesignBatch) -> tuple[Callable[[Array], Array], Array]:
     """A function that multiplies (fits, n) vectors by their chain's XXᵀ, and each fit's trace."""
-    gram, rows = squares(batch.designs()), batch.rows
+    gram, rows = squared(batch.designs()), batch.rows
 
     def times(vectors: Array) -> Array:
         return product(vectors.reshape(len(gram), -1, rows), gram).reshape(-1, rows)

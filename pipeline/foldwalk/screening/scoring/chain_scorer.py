@@ -145,11 +145,11 @@ class ChainScorer:
 
         # Tall spectra alone may exceed the budget. Smaller pieces would then save next to nothing,
         # and each would multiply all the rows again.
-        chain = whole.part([0], [0])
+        chain, together = whole.part([0], [0]), head.indivisible(whole, route)
         least = replace(chain, windows=chain.windows[:, :1])
-        needed = 16 * values(least, places if head.latent else places[:1])
+        needed = 16 * values(least, places if together else places[:1])
         whole = replace(whole, budget=max(self._budget, needed + needed // 4))
-        if not head.latent and len(places) > 1 and 16 * values(chain) > whole.budget:
+        if not together and len(places) > 1 and 16 * values(chain) > whole.budget:
             return [
                 i for some in np.array_split(places, 2) for i in self._fit(whole, head, route, some)
             ]
