@@ -195,9 +195,9 @@ def library():
     x, y = soils(20_000, 4_200)
     measure("20,000 × 4,200, PLS 1-20, 1,000 chains", x, y, SNV_FIRST, COMPONENTS, calls=1)
     # scikit-learn's SVD of this matrix takes about a minute on 16 cores.
-    measure(
-        "20,000 × 4,200, ridge, 10 alphas, 4 chains", x, y, SNV_FIRST[::250], (), ALPHAS, calls=2
-    )
+    # The third chain's weakest alphas are those that the GPU has to fit again.
+    name = "20,000 × 4,200, ridge, 10 alphas, 4 chains"
+    measure(name, x, y, SNV_FIRST[::250], (), ALPHAS, calls=2, checked=(2,))
 
 
 def tall():

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -27,8 +29,8 @@ def panels(size: int, step: int) -> list[slice]:
 def _operand(stack: Array) -> tuple[Array, bool, int, int]:
     """A stack as BLAS reads it: the array, whether it is transposed, and two strides."""
     count, rows, columns = stack.shape
-    between, down, across = (stride // 8 for stride in stack.strides)
-    between = between if count > 1 else 0
+    between, down, across = stack.strides
+    between, down, across = between // 8 if count > 1 else 0, down // 8, across // 8
     if (across == 1 or columns == 1) and (down >= columns or rows == 1):
         return stack, False, max(down, columns), between
     if (down == 1 or rows == 1) and (across >= rows or columns == 1):
@@ -36,10 +38,19 @@ def _operand(stack: Array) -> tuple[Array, bool, int, int]:
     return _operand(stack.copy())
 
 
-def _cublas() -> tuple[Any, int]:
-    from cupy.cuda import Device, cublas
+@cache
+def _cublas() -> tuple[Any, Callable[[], int]]:
+    """The library, and what gives this thread's handle."""
+    from cupy.cuda import cublas, device
 
-    return cublas, Device().cublas_handle
+    return cublas, device.get_cublas_handle
+
+
+@lru_cache(maxsize=8)
+def _scalar(value: float) -> tuple[int, Any]:
+    """The address of a float64 on the host, and what keeps it there."""
+    held = np.array(value, np.float64)
+    return held.ctypes.data, held
 
 
 def _in_pieces(left: Array, right: Array) -> Array:
@@ -66,13 +77,13 @@ def _gemm(left: Array, right: Array, out: Array, scale: float, keep: float) -> N
     target, flipped, *out_strides = _operand(out)
     if flipped or target is not out:
         raise TypeError("out must have contiguous rows")
-    factors = np.array([scale, keep], np.float64)
+    alpha, beta = _scalar(scale), _scalar(keep)
     count, rows, columns = out.shape
     # cuBLAS is column-major, so it is asked for outᵀ = rightᵀ leftᵀ.
     cublas.dgemmStridedBatched(
-        *(handle, int(right_flipped), int(left_flipped), columns, rows, left.shape[2]),
-        *(factors.ctypes.data, right.data.ptr, *right_strides, left.data.ptr, *left_strides),
-        *(factors.ctypes.data + 8, out.data.ptr, *out_strides, count),
+        *(handle(), int(right_flipped), int(left_flipped), columns, rows, left.shape[2]),
+        *(alpha[0], right.data.ptr, *right_strides, left.data.ptr, *left_strides),
+        *(beta[0], out.data.ptr, *out_strides, count),
     )
 
 
