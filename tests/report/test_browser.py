@@ -112,6 +112,7 @@ def test_a_keep_runs_heat_map_is_of_all_candidates(opened, cpu_backtest):
     assert_heat(report, every.sharpe.mean("window"), "fast", "slow")
     report.choose("heatmap", "Up", label="delay")
     assert_heat(report, every.sharpe.mean("window"), "fast", "delay")
+    assert "fast, slow, delay is on neither axis" in report.view("heatmap").inner_text()
     assert "140 candidates" in report.page.locator("header").inner_text()
     assert "chosen with hindsight" in report.view("train_against_test").inner_text()
 

@@ -34,7 +34,7 @@ def test_thinning_keeps_the_deepest_drawdown(cpu_backtest):
     closes[123_457] /= 2
     result = cpu_backtest(bars_from(closes, freq="min"), "1", market={"fill": "close"})
     drawn = account.equity(Run(result)).charts[1].plot.renderers[-1].data_source.data
-    assert len(drawn["x"]) <= 10_000
+    assert 7_500 < len(drawn["x"]) <= 10_000
     assert drawn["drawdown"].min() == pytest.approx(-result.max_drawdown.item(), rel=1e-6)
 
 

@@ -17,11 +17,20 @@ def evenly(count: int, most: float) -> NDArray[np.int64]:
 
 
 def extremes(series: Sequence[NDArray[Any]], most: float) -> NDArray[np.int64]:
-    """Rows that keep the ends, and each series' highest and lowest value in each stretch."""
+    """About `most` rows: the ends, and each series' highest and lowest value in each stretch."""
     count = len(series[0])
     if count <= most:
         return np.arange(count)
-    width = -(-count // max(int(most) // (2 * len(series)), 1))
+    # Series often peak on the same rows, which leaves room for more stretches.
+    for apart in np.geomspace(1, len(series), 4 * len(series) - 3):
+        rows = _of_stretches(series, -(-count // max(int(most / (2 * apart)), 1)))
+        if len(rows) <= most:
+            break
+    return rows
+
+
+def _of_stretches(series: Sequence[NDArray[Any]], width: int) -> NDArray[np.int64]:
+    count = len(series[0])
     starts, rows = np.arange(0, count, width), [np.array([0, count - 1])]
     for values in series:
         stretches = np.pad(values, (0, -count % width), "edge").reshape(-1, width)

@@ -65,12 +65,15 @@ def _first_layer(run: Run, lattice: Lattice) -> int:
 
 def _caption(run: Run, lattice: Lattice) -> str:
     shown, windows = lattice.places.shape[1], len(lattice.windows)
+    names = [name for name in run.parameters if name != "strategy"]
+    others = f", and over whichever of {', '.join(names)} is on neither axis"
     notes = {
         "A real edge shows as a broad region that is good on both sides.": len(run.parts) > 1,
         "Each chart has its own scale.": len(run.parts) > 1,
         "White is zero, and grey is no score.": True,
-        f"All {run.tried:,} candidates count: a cell is the mean over the windows and the other "
-        "parameters. One that spans several values is named by the first.": lattice.averaged,
+        f"All {run.tried:,} candidates count: a cell is the mean over the windows"
+        f"{others * (len(names) > 2)}. One that spans several values is named by the "
+        "first.": lattice.averaged,
         "In a mean over windows the two sides share bars, and so look more alike than they are.": (
             len(run.parts) > 1 and len(run.selected) > 1
         ),
@@ -109,7 +112,8 @@ def view(run: Run) -> View:
     mappers = [bk.LinearColorMapper(palette, low=0, high=1) for _ in run.parts]
     # A menu with one metric is not shown.
     named = f"{wording.title(lattice.metrics[0])}, " * (len(lattice.metrics) == 1)
-    titles = [named + part if named else wording.title(part) for part in run.parts]
+    parts = run.parts if len(run.parts) > 1 else ["in hindsight"]
+    titles = [named + part if named else wording.title(part) for part in parts]
     charts, sources = zip(*map(_chart, titles, mappers, [marks] * len(mappers)), strict=True)
     for chart, mapper in zip(charts, mappers, strict=True):
         label_places(chart.x, labels, menus[0])

@@ -17,7 +17,7 @@ from foldwalk.report.html.thinning import evenly
 from foldwalk.report.results import Floats, Results, averaged, known_mean
 
 HEADLINE_METRICS = ("total_return", "annual_return", "sharpe", "sortino", "max_drawdown", "trades")
-_MOST_WINDOWS, _MOST_VALUES, _MOST_BARS = 40, 1_500_000, 10_000
+_MOST_WINDOWS, _MOST_VALUES, _MOST_BARS = 40, 1_400_000, 10_000
 
 
 @dataclass(frozen=True)

@@ -25,13 +25,13 @@ def _facts(run: Run) -> list[Fact]:
 
 def _caption(run: Run) -> str:
     if not _facts(run):
-        return "With nothing to train on, nothing is picked and no account is followed."
+        return "Nothing is picked without a training part, so no account is followed."
     if "in_sample" in run.data and (seen := int(run.data["in_sample"].sum())):
         return f"The model was trained on {seen:,} of these bars: the figures are partly in sample."
     paths = run.data.sizes.get("path", 0)
     mean = f", as the mean of {formats.count(paths, 'path')}" if paths else ""
     if len(run.parts) == 1:
-        return "There is no training part. The figures are of one account, after costs."
+        return "The figures are of one account, after costs, with no bars kept apart."
     return f"The figures are out of sample and after costs{mean}."
 
 
