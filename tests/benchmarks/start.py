@@ -46,7 +46,7 @@ def report(folder):
     swept = foldwalk.backtest(random_bars(4400, freq="min"), **pairs(1001), splits=splits, **study)
     long = foldwalk.backtest(random_bars(1_000_000, freq="min"), **pairs(2), **study)
     account = long.drop_dims(["candidate", "window", "part"])
-    result = swept.drop_dims(["time", "trade"]).assign(account.data_vars)
+    result = swept.drop_dims(["time", "trade", "filled"]).assign(account.data_vars)
     seconds, path = timed(lambda: foldwalk.dashboard(result).save(folder / "report.html"))
     with browser.chromium() as chromium:
         opened = [timed(browser.Report, chromium, path) for _ in range(3)]
