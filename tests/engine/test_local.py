@@ -50,6 +50,23 @@ def test_a_script_without_a_main_guard_survives_a_worker_restart(tmp_path):
     assert script.output == "the script starts\nright: True\n"
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        "joblib.Parallel(2)([joblib.delayed(toy.run)(**where)])[0]",
+        "multiprocessing.Pool(1).apply(toy.run, (), where)",
+    ],
+)
+def test_a_study_runs_in_the_callers_own_pool_of_processes(tmp_path, call):
+    code = (
+        "import joblib, multiprocessing; from tests.support.toy import Toy; toy = Toy(); "
+        "where = dict(backend='cpu', workers=1, progress=False); "
+        f"print(({call}['score'] == toy.expected()).all().item())"
+    )
+    with Program([sys.executable, "-c", code], tmp_path / "log") as script:
+        assert (script.wait(), script.output) == (0, "True\n")
+
+
 def test_auto_says_what_it_took(no_gpu, capsys):
     assert LongToy().run(progress=True).attrs["backend"] == "cpu"
     said = capsys.readouterr()

@@ -123,7 +123,11 @@ def _spawning_workers() -> Iterator[None]:
         # Dask spawns each process from a thread of its own, whose signal mask is inherited.
         if threading.current_thread().name.startswith("AsyncProcess") and os.name == "posix":
             signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-        return {k: v for k, v in original(name).items() if not k.startswith("init_main_from_")}
+        data = {k: v for k, v in original(name).items() if not k.startswith("init_main_from_")}
+        # In joblib's workers the method is "loky", which a new interpreter does not know.
+        if data["start_method"] not in ("fork", "forkserver"):
+            data["start_method"] = "spawn"
+        return data
 
     multiprocessing.spawn.get_preparation_data = prepare
     try:
@@ -249,6 +253,8 @@ def _local_cluster(compute: Compute, cpu_seconds: float, needs_torch: bool) -> A
             warn(f"The study fell back to the CPU, with {reason}.")
     say(f"Backend: cpu ({reason}).", compute.progress)
     processes = compute.workers is not None or cpu_seconds > _SECONDS_WORTH_PROCESSES
+    # A worker of `multiprocessing.Pool` may start none.
+    processes = processes and not multiprocessing.current_process().daemon
     return cpu_cluster(compute.workers, processes, compute.tls)
 
 
