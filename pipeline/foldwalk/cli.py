@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import io
 import sys
 import warnings
 from importlib import import_module
@@ -272,6 +273,8 @@ def main() -> None:
             usual(message, category, *rest, **named)
 
     warnings.showwarning = show_warning
+    if isinstance(sys.stdout, io.TextIOWrapper):  # as in files, so no locale loses a sample's name
+        sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)
     # Imports make a million objects that all live on. Searching them for garbage, again and
     # again and then at the exit, took a fifth of a short run.
     gc.set_threshold(100_000)

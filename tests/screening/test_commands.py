@@ -55,11 +55,12 @@ def test_the_summary_ranks_candidates(folder, capsys):
         assert [leader[name] for leader in leaders] == list(result[name].values[order])
 
 
-def test_predict_keeps_labels_as_text_and_flags_what_it_cannot_trust(folder):
+def test_predict_keeps_labels_as_text_and_flags_what_it_cannot_trust(folder, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
     new = X[:4].copy()
     new.iloc[1, 20] += 1
     new.iloc[2] = 0.5
-    new.insert(0, "name", ["=1+1", "b", "c", "d"])
+    new.insert(0, "name", ["=1+1", "Zoë", "c", "d"])
     new.to_csv(folder / "new.csv", index=False)
     ran = command("predict", folder / "run", folder / "new.csv")
     assert ran.returncode == 0 and "snv: row 2 (counting from 0) is flat" in ran.stderr

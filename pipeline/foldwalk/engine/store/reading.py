@@ -39,7 +39,7 @@ def files_of(run: Path, manifest: dict[str, Any] | None) -> RunFiles:
 
 def _open_files(run: Path) -> RunFiles:
     if not run.exists():
-        raise InputError(f"{run}: no such folder. Check the path.")
+        raise InputError(f"{run}: no such file or folder. Check the path.")
     manifest = read_manifest(run)
     if manifest is None and not (run / CHECKSUMS).exists():
         raise InputError(f"{run}: not a run folder, as it has no readable {MANIFEST}")
