@@ -60,6 +60,10 @@ def _leaves_one_out(batch: DesignBatch) -> bool:
     return batch.shape[2] > 1 and group.exhaustive and group.test_rows.max() == 1 and _tall(batch)
 
 
+def _residual_values(batch: DesignBatch, alphas: int) -> int:
+    return 2 * math.prod(batch.shape) * alphas * batch.rows
+
+
 def _solving_values(batch: DesignBatch, alphas: int) -> int:
     """How many float64 tall data holds while that many alphas are solved from its scatter."""
     squares, targets = batch.chains.size * batch.shape[2], batch.shape[3]
@@ -74,7 +78,7 @@ def _alphas_at_once(batch: DesignBatch, alphas: int) -> int:
     """All, unless the batch is down to one chain, whose factors still exceed the budget."""
     if batch.chains.size > 1:
         return alphas
-    room = batch.budget // 16 - 2 * math.prod(batch.shape) * alphas * batch.rows  # residuals
+    room = batch.budget // 16 - _residual_values(batch, alphas)
     fitting = (n for n in range(alphas, 1, -1) if _solving_values(batch, n) <= room)
     return next(fitting, 1)
 
@@ -114,8 +118,11 @@ def _direct(batch: DesignBatch, alphas: Array, residuals: bool) -> Errors:
             batch, designs[chain], applied.windows[chain], alphas[chain][lost]
         )
         found.doubtful[fits] = False
-        for name in ("squares", "sums", "residuals")[: 2 + residuals]:
-            getattr(found, name)[fits][:, xp.flatnonzero(lost)] = getattr(again, name)
+        places = xp.flatnonzero(lost)
+        found.squares[fits][:, places] = again.squares
+        found.sums[fits][:, places] = again.sums
+        if residuals:
+            found.residuals[fits][:, places] = again.residuals
     return found
 
 
@@ -169,7 +176,7 @@ class Ridge(Head):
             return moments.values(batch, size) + windows * factors
         if _leaves_one_out(batch):
             return 2 * factors + size * (3 * batch.design_values + 3 * fits)
-        own, residuals = 4 * rows * points + 2 * batch.design_values, 2 * fits * size * rows
+        own, residuals = 4 * rows * points + 2 * batch.design_values, _residual_values(batch, size)
         if _tall(batch):
             forming = own + 2 * windows * factors // size
             return max(forming, _solving_values(batch, _alphas_at_once(batch, size))) + residuals
