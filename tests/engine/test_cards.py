@@ -42,6 +42,8 @@ for options in json.loads(sys.argv[1]):
     try:
         print(json.dumps(study(options)))
     except RuntimeError as error:
+        if options.get("backend") != "gpu":  # auto must find a way, so its traceback is wanted
+            raise
         print(json.dumps(repr(error)))
 """
 

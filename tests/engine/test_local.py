@@ -1,15 +1,17 @@
 """The cluster that a study starts for itself, and what it tells the user."""
 
 import logging
+import os
 import subprocess
 import sys
 from types import SimpleNamespace
 
+import dask
 import numpy as np
 import psutil
 import pytest
 
-from foldwalk import FoldwalkWarning, InputError, backtest
+from foldwalk import FoldwalkWarning, InputError, RunError, backtest
 from foldwalk.engine import cluster, devices
 from foldwalk.engine.cluster import Compute, connect
 from tests.support.planted import FEATURES, planted
@@ -65,6 +67,23 @@ def test_a_study_runs_in_the_callers_own_pool_of_processes(tmp_path, call):
     )
     with Program([sys.executable, "-c", code], tmp_path / "log") as script:
         assert (script.wait(), script.output) == (0, "True\n")
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [("killed", "Nanny failed to start worker process"), ("folder", "Not a directory")],
+)
+def test_a_cluster_that_does_not_start_names_the_cause(tmp_path, monkeypatch, fault, cause):
+    hook = tmp_path / "sitecustomize.py"
+    hook.write_text("import os, sys\nif '--multiprocessing-fork' in sys.orig_argv: os._exit(9)\n")
+    with monkeypatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+        with (
+            dask.config.set({"temporary-directory": str(hook)} if fault == "folder" else {}),
+            pytest.raises(RunError, match=f"the local cluster did not start: .*{cause}"),
+        ):
+            Toy().run(tmp_path / "run", backend="cpu", workers=1)
+    np.testing.assert_array_equal(Toy().run(tmp_path / "run")["score"], Toy().expected())
 
 
 def test_auto_says_what_it_took(no_gpu, capsys):

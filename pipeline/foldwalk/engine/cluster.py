@@ -255,7 +255,13 @@ def _local_cluster(compute: Compute, cpu_seconds: float, needs_torch: bool) -> A
     processes = compute.workers is not None or cpu_seconds > _SECONDS_WORTH_PROCESSES
     # A worker of `multiprocessing.Pool` may start none.
     processes = processes and not multiprocessing.current_process().daemon
-    return cpu_cluster(compute.workers, processes, compute.tls)
+    try:
+        return cpu_cluster(compute.workers, processes, compute.tls)
+    except RuntimeError as error:
+        raise RunError(
+            f"the local cluster did not start: {error.__cause__ or error}. Check the free memory, "
+            "the limit on processes and the temporary folder, and run the same command again."
+        ) from error
 
 
 def _named_client(compute: Compute) -> Client:
