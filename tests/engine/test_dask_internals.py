@@ -72,6 +72,17 @@ def test_send_with_heartbeats(client, worker):
     until(lambda: listing(client).heartbeat == {"task": "text"}, 20)
 
 
+def test_send_with_heartbeats_while_one_waits_for_a_gpus_metrics(client, worker, monkeypatch):
+    async def card(_):
+        await asyncio.sleep(0)
+        dask_internals.send_with_heartbeats(worker, lambda: {"task": "later"})
+        return 7
+
+    monkeypatch.setattr(worker, "metrics", {"card": card})
+    until(lambda: listing(client).heartbeat == {"task": "later"}, 20)
+    assert client.scheduler_info()["workers"][worker.address]["metrics"]["card"] == 7
+
+
 def test_resources(client, worker):
     on_loop(client, worker.set_resources(cards=2))
     assert dask_internals.resources(worker)["cards"] == 2

@@ -84,7 +84,9 @@ async def values_on(client: Client, address: str, keys: list[Any]) -> dict[Any, 
 
 def send_with_heartbeats(worker: Any, texts: Callable[[], dict[str, str]]) -> None:
     """Dask's event log, the public way, would keep every text on the scheduler for ever."""
-    worker.metrics[_METRIC] = lambda _: texts()
+    # A new dict: a heartbeat waits for a GPU's metrics in the middle of its loop over the old one,
+    # and a key added meanwhile would close the worker.
+    worker.metrics = {**worker.metrics, _METRIC: lambda _: texts()}
 
 
 def resources(worker: Any) -> dict[str, float]:
